@@ -48,6 +48,14 @@ def test_saved_verdicts_count_under_any_name_until_the_answer_is_edited(folder, 
     assert f"{OWN[0]}: not checked" in hybrid_check(folder, "4").stdout
 
 
+def test_a_kernel_starts_where_the_temporary_folder_is_too_deep_for_a_socket(tmp_path, monkeypatch):
+    (deep := tmp_path / ("scratch" * 16)).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(deep))
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("print(6 * 7)")])
+    progress.rerun(notebook, tmp_path)
+    assert notebook.cells[0].outputs[0].text == "42\n"
+
+
 def test_run_judges_afresh_and_leaves_the_file_alone(folder, solved):
     for cell in solved.cells:
         if cell.cell_type == "code":
