@@ -1,7 +1,9 @@
 """Reading batch scripts and rehearsing them. A real Slurm is the oracle for both."""
 
 import contextlib
+import os
 import re
+import sys
 
 import psutil
 import pytest
@@ -108,6 +110,16 @@ def test_an_error_on_one_rank_ends_the_job(start, script):
     job = start(path, timeout=100)
     assert job.state in ("FAILED", "CANCELLED")
     assert re.search(r"On rank 1:\nTraceback.*\n.*wrong.py.*\n(.*\n)+ZeroDivisionError", job.output)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows shared memory as files")
+def test_a_job_that_an_error_ends_leaves_nothing_in_shared_memory(start, script):
+    path = script("#SBATCH --ntasks=2\nsrun --mpi=pmi2 hybrid run wrong.py")
+    fails = "if comm.rank: raise ValueError(open('/proc/self/maps').read())"
+    path.with_name("wrong.py").write_text(f"{WORLD}\n{fails}\ncomm.Barrier()")
+    segments = re.findall(r"/dev/shm/mpich_shm\w+$", start(path, timeout=100).output, re.MULTILINE)
+    assert segments
+    assert not any(map(os.path.exists, segments))
 
 
 REQUESTS = [

@@ -81,5 +81,5 @@ def _end_all(comm: Any, status: int) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     if comm is not None:
-        comm.Abort(status)  # the other ranks would wait for this one until the job's time is up
+        outside.abort(comm, status)
     sys.exit(status)

@@ -140,7 +140,7 @@ def _under_launcher(job: Job, ranks: int | None, threads: int | None) -> Report 
             ending = _attempt(comm, job, progress)
     except BaseException:
         traceback.print_exc()
-        comm.Abort(FAILED)  # the other ranks would wait for this one for ever
+        outside.abort(comm, FAILED)
         raise
     return ending
 

@@ -4,7 +4,10 @@ import os
 import sys
 from typing import Any
 
+import psutil
+
 from hybridlib.ranks.errors import LaunchError
+from hybridlib.ranks.guard import Segments
 from hybridlib.threads import usable_cores
 
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -42,6 +45,14 @@ def world() -> Any:
             "(`srun --mpi=list` shows the choices)."
         )
     return MPI.COMM_WORLD
+
+
+def abort(comm: Any, status: int) -> None:
+    """End every rank, since the others would wait for this one until the job's time is up."""
+    segments = Segments()
+    segments.update({psutil.Process()}, always=True)
+    segments.remove()
+    comm.Abort(status)
 
 
 def thread_share(comm: Any) -> int:
