@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 import signal
@@ -36,13 +37,33 @@ def is_quick(item):
     return item.path.stem.startswith(QUICK) and not is_heavy
 
 
-def pytest_configure():
+def pytest_configure(config):
     # A shell's background jobs ignore Ctrl-C and pass that on, also to the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # a spinning thread would starve the other worker
     # Inherited by the notebooks' kernels and the checker, so every kernel that any test runs is compiled.
     if importlib.util.find_spec("numba_cuda"):
         os.environ["HYBRIDLIB_COMPILE_PTX"] = "1"
+    if importlib.util.find_spec("nbval"):
+        keep_nbval_off_ports(config)
+
+
+def keep_nbval_off_ports(config):
+    """nbval has no option for this, and one worker's kernel can take the port that the other's has chosen."""
+    import nbval.kernel
+    from jupyter_client.manager import KernelManager
+
+    from hybridlib.teaching.kernels import over_socket_files
+
+    folders = contextlib.ExitStack()
+    config.add_cleanup(folders.close)
+
+    def new_manager(**options):
+        manager = KernelManager(**options)
+        folders.enter_context(over_socket_files(manager))
+        return manager
+
+    nbval.kernel.KernelManager = new_manager
 
 
 def pytest_runtest_setup(item):

@@ -1,12 +1,15 @@
 """A real Jupyter kernel, driven as a notebook drives it."""
 
+import contextlib
 import textwrap
 import threading
 import time
 from dataclasses import dataclass, field
 
 import psutil
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
+
+from hybridlib.teaching.kernels import over_socket_files
 
 
 @dataclass
@@ -29,15 +32,21 @@ class Cell:
 
 
 class Kernel:
-    def __init__(self, **options):
-        self.manager, self.client = start_new_kernel(**options)
-
     def __enter__(self):
+        self.manager = KernelManager()
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(over_socket_files(self.manager))
+            self.manager.start_kernel()
+            undo.callback(self.manager.shutdown_kernel, now=True)
+            self.client = self.manager.client()
+            self.client.start_channels()
+            undo.callback(self.client.stop_channels)
+            self.client.wait_for_ready(timeout=60)
+            self._undo = undo.pop_all()
         return self
 
     def __exit__(self, *exception):
-        self.client.stop_channels()
-        self.manager.shutdown_kernel(now=True)
+        self._undo.close()
 
     @property
     def process(self):
