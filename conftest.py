@@ -44,7 +44,7 @@ def pytest_configure(config):
     # Inherited by the notebooks' kernels and the checker, so every kernel that any test runs is compiled.
     if importlib.util.find_spec("numba_cuda"):
         os.environ["HYBRIDLIB_COMPILE_PTX"] = "1"
-    if importlib.util.find_spec("nbval"):
+    if config.getoption("nbval", default=False):
         keep_nbval_off_ports(config)
 
 
